@@ -1,0 +1,1 @@
+"""Post-train language models on several objectives at once."""

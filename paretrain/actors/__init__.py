@@ -1,0 +1,1 @@
+"""What runs on the cluster: rollout workers, the scorer pool, the frontier actor and the learner."""

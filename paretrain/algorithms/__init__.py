@@ -1,0 +1,1 @@
+"""The maths: rewards, token weights, losses and the Pareto frontier."""
