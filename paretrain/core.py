@@ -1,5 +1,6 @@
 """The types that travel between the layers."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -14,7 +15,7 @@ Outcome = Literal["correct", "wrong", "no_answer"]
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
-Metrics = dict[str, float | int | str | None]
+Metrics = dict[str, float | str | None]
 
 
 class UserError(Exception):
@@ -57,6 +58,10 @@ class Problem:
     worked: Pair | None = None
 
 
+Prompted = tuple[Problem, list[int]]
+"""A problem with the token ids of its prompt."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
@@ -87,6 +92,11 @@ class Candidate:
     mode: Mode | None
     """None if it was sampled without mode prefixes."""
     truncated: bool
+
+    def think_probability(self, choice: int) -> float:
+        """What the two-way softmax at the mode token gave to thinking."""
+        chance = math.exp(self.logprobs[choice])
+        return chance if self.mode == "think" else 1 - chance
 
 
 @dataclass

@@ -1,0 +1,3 @@
+from paretrain.platform.cli import main
+
+main()

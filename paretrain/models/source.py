@@ -1,0 +1,64 @@
+"""Find a model's files, quickly and without importing torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from paretrain.core import UserError
+
+MODES_FILE = "paretrain.json"
+"""Beside an exported model: how its modes are written."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """An absolute folder or a hub id."""
+    revision: str | None = None
+
+    def identity(self) -> object:
+        """Changes when the weights do: the hub's commit, or each weight file's size and last bytes."""
+        if self.revision is not None:
+            return self.revision
+        return [(path.name, path.stat().st_size, _tail(path)) for path in _weight_files(Path(self.name))]
+
+    def file(self, name: str) -> Path | None:
+        if self.revision is None:
+            path = Path(self.name, name)
+            return path if path.exists() else None
+        from transformers.utils.hub import cached_file
+
+        found = cached_file(self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False)
+        return Path(found) if found else None
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**18))
+        return file.read()
+
+
+def locate(model: str) -> Source:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").exists():
+            raise UserError(f"model: {model} has no config.json; name a Hugging Face model folder or a finished run")
+        if not _weight_files(folder):
+            raise UserError(f"model: {model} has no weights; it needs model.safetensors or its shards")
+        return Source(str(folder.resolve()))
+    if folder.exists() or model.startswith((".", "/", "~")) or model.count("/") > 1:
+        raise UserError(f"model: there is no folder {model}; name a model folder, a finished run or a hub id")
+
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HFValidationError
+
+    try:
+        return Source(model, Path(hf_hub_download(model, "config.json")).parent.name)
+    except (OSError, HFValidationError) as error:
+        raise UserError(
+            f"model: {model} is not a folder, and the Hugging Face hub did not serve it ({type(error).__name__}); "
+            "check the name and the connection, and log in if the model is gated"
+        ) from error
