@@ -2,12 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 MAX_THINK_PENALTY = 1.9
@@ -21,7 +22,7 @@ class Section(BaseModel):
 
 
 class TaskSettings(Section):
-    name: Literal["arithmetic", "sums", "gsm8k"]
+    name: Annotated[Literal["arithmetic", "sums", "gsm8k"], AnyCase]
     """Which problems, and how they are graded."""
     data: str | None = None
     """The file of problems. Validation and test problems are held out from it."""
@@ -45,7 +46,7 @@ class ModeSettings(Section):
 
 
 class MethodSettings(Section):
-    name: Literal["mago", "degrpo", "grpo"] = "mago"
+    name: Annotated[Literal["mago", "degrpo", "grpo"], AnyCase] = "mago"
     """How the mode token is weighed against the rest of a response."""
     think_penalty: Annotated[float, Field(ge=0, le=MAX_THINK_PENALTY)] = 0.1
     """What a right answer loses for thinking (Eq 23). With a budget, the value that it starts from."""
@@ -111,7 +112,7 @@ class WarmupSettings(Section):
 
 
 class RolloutSettings(Section):
-    engine: Literal["auto", "torch"] = "auto"
+    engine: Annotated[Literal["auto", "torch"], AnyCase] = "auto"
     """The sampler."""
     workers: Count = 1
     """Rollout workers, each with its own copy of the model."""
@@ -143,7 +144,7 @@ class LearnerSettings(Section):
     """DeepSpeed's ZeRO stage. In bf16, stage 0 runs as stage 1, which sums gradients in fp32."""
     offload: bool = False
     """Keep the optimizer's state in host memory."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     """Of the learner and the sampler. `auto` is bf16 with fp32 master weights on GPUs, and fp32 on CPUs."""
     lora_rank: Count | None = None
     """Train LoRA adapters of this rank on every linear layer. By default all weights are trained."""

@@ -82,7 +82,7 @@ def _printable(text: str) -> str:
 
 def main() -> None:
     try:
-        app(exit_on_error=False, print_error=False)
+        app(sys.argv[1:], exit_on_error=False, print_error=False)
     except (CycloptsError, paretrain.UserError, paretrain.TrainingError) as error:
         print(f"paretrain: {_printable(' '.join(str(error).split()))}", file=sys.stderr)
         sys.exit(1 if isinstance(error, paretrain.TrainingError) else 2)

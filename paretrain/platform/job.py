@@ -120,9 +120,7 @@ def eval_sampling(recipe: Recipe) -> Sampling:
 
 def _encode_pairs(chat: Chat, pairs: list[Pair], recipe: Recipe, notify: Notify) -> list[EncodedPair]:
     if not pairs:
-        raise UserError(
-            "the warm-up has no pairs: give the data worked solutions, set warmup.data, or set warmup.epochs=0"
-        )
+        raise UserError("there are no warm-up pairs; add worked solutions, set warmup.data, or set warmup.epochs=0")
     pairs = pairs[: recipe.warmup.max_pairs]
     columns = chat.prompts([pair.prompt for pair in pairs]), *(chat.responses(pairs, mode) for mode in MODES)
     kept: list[EncodedPair] = [

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +55,8 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against other commands. If we made it and then never begin, it goes again."""
-        made = not self.path.exists()
         try:
+            made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             if not made and not self.exists() and (self.path.is_file() or any(self.path.iterdir())):
                 raise UserError(f"{self.path} holds something that is not a run; give --out a new or empty folder")
             self.path.mkdir(parents=True, exist_ok=True)
@@ -73,8 +73,9 @@ class RunFolder:
             if not self._recipe.exists():
                 for ours in (self.base, self.path / MARKER):
                     remove(ours)
-                if made and not any(self.path.iterdir()):
-                    self.path.rmdir()
+                for folder in made:
+                    with suppress(OSError):  # another command may have put something there since
+                        folder.rmdir()
             lock.release()
 
     def has_progress(self) -> bool:

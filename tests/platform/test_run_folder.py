@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from paretrain.core import TrainingError, UserError
+from paretrain.platform import recipe as recipes
+from paretrain.platform.checkpoints import Checkpoints
+from paretrain.platform.run_folder import RunFolder
+from paretrain.platform.watch import Watch
+
+
+def save(checkpoints, step, keep=2):
+    with checkpoints.writing(checkpoints.of_step(step), {"at": step}, keep) as folder:
+        (folder / "tensors").write_bytes(b"x" * 100)
+
+
+def test_a_failed_save_leaves_the_checkpoint_before_it(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    save(checkpoints, 1, keep=1)
+    with pytest.raises(OSError, match="full"), checkpoints.writing(checkpoints.of_step(2), {"at": 2}, keep=1):
+        raise OSError("the disk is full")
+    assert checkpoints.newest(pytest.fail).state["at"] == 1
+    save(checkpoints, 3, keep=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["step-000003"]
+
+
+def test_a_damaged_checkpoint_is_named_and_passed_over(tmp_path):
+    checkpoints, notices = Checkpoints(tmp_path), []
+    for step in (1, 2, 3):
+        save(checkpoints, step)
+    (checkpoints.of_step(3) / "tensors").write_bytes(b"x")
+    assert checkpoints.newest(notices.append).state["at"] == 2
+    assert "step-000003" in notices[0]
+    (checkpoints.of_step(2) / "state.json").write_text("{")
+    with pytest.raises(UserError, match="every checkpoint"):
+        checkpoints.newest(notices.append)
+
+
+def test_two_commands_cannot_hold_one_folder(tmp_path):
+    with RunFolder(tmp_path).claimed():
+        with pytest.raises(UserError, match="another command"), RunFolder(tmp_path).claimed():
+            pass
+        assert RunFolder(tmp_path).exists()
+
+
+def test_a_changed_recipe_is_refused_by_name_once_there_is_something_to_lose(tmp_path):
+    run, other = RunFolder(tmp_path), recipes.load("demo", ["learner.lr=0.5"])
+    run.begin(recipes.load("demo"), {"the data": "a"}, [], {})
+    run.check_recipe(other)
+    save(run.checkpoints, 1)
+    run.check_recipe(recipes.load("demo", ["steps=999", "learner.workers=2", "learner.zero=3"]))
+    with pytest.raises(UserError, match=r"learner\.lr"):
+        run.check_recipe(other)
+    with pytest.raises(UserError, match="the data changed"):
+        run.check_inputs({"the data": "b"})
+
+
+def test_rows_after_the_checkpoint_go_and_nan_is_written_as_null(tmp_path):
+    run, recipe = RunFolder(tmp_path), recipes.load("demo")
+    run.begin(recipe, {}, [], {})
+    run.append("metrics", {"step": 1, "loss": float("nan")})
+    sizes = run.log_sizes()
+    run.append("metrics", {"step": 2, "loss": 1.0})
+    run.begin(recipe, {}, [], sizes)
+    assert json.loads((tmp_path / "metrics.jsonl").read_text()) == {"step": 1, "loss": None}
+
+
+def row(step, **changes):
+    healthy = {
+        "skipped_updates": 0,
+        "logprob_gap": 1e-6,
+        "think_probability": 0.5,
+        "trained_groups": 3,
+        "accuracy": 0.0,
+    }
+    return {"step": step} | healthy | changes
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"think_probability": 0.001}, "think mode has collapsed"),
+        ({"think_probability": 0.999}, "short mode has collapsed"),
+        ({"trained_groups": 0, "logprob_gap": None}, "no group has an advantage"),
+    ],
+)
+def test_lasting_trouble_is_announced_once(change, words):
+    watch, notices = Watch(), []
+    for step in range(1, 50):
+        watch.check_rollouts(row(step, **(change if step == 3 or step > 20 else {})), 1e-3, notices.append)
+    assert len(notices) == 1
+    assert notices[0].startswith("step 30")
+    assert words in notices[0]
+
+
+@pytest.mark.parametrize("gap", [0.002, float("nan")])
+def test_a_gap_beyond_tolerance_stops_the_run(gap):
+    with pytest.raises(TrainingError, match="log-probs differ"):
+        Watch().check_rollouts(row(1, logprob_gap=gap), 1e-3, pytest.fail)
+
+
+def test_three_skipped_updates_in_a_row_stop_the_run():
+    watch, notices = Watch(), []
+    for step, skipped in enumerate([1, 1, 0, 1, 1], 1):
+        watch.check_gradients(row(step, skipped_updates=skipped), notices.append)
+    assert len(notices) == 4
+    with pytest.raises(TrainingError, match="3 steps in a row"):
+        watch.check_gradients(row(6, skipped_updates=1), notices.append)
