@@ -96,6 +96,10 @@ class Zero:
         return int(next(iter(self._adam.state.values()))["step"])
 
     def reset_optimizer(self, updates: int = 0) -> None:
+        """Call this after the first step, and before the moments are gathered or scattered."""
+        if self._stage in (1, 2):
+            # By itself, DeepSpeed makes only the first parameter group's moments reachable.
+            self.engine.optimizer._relink_hp_params_optimizer_state()
         for state in self._adam.state.values():
             state["step"].fill_(updates)
             for kind in MOMENTS:
