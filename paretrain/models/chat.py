@@ -140,7 +140,13 @@ def _load_tokenizer(source: Source) -> Any:
     loaders: list[Any] = [AutoTokenizer, PreTrainedTokenizerFast]
     for loader in loaders:
         tokenizer = loader.from_pretrained(source.name, revision=source.revision, trust_remote_code=False)
+        if loader is AutoTokenizer and _splitting(tokenizer.backend_tokenizer) != _splitting(raw):
+            continue  # it may differ only on text that the probe lacks
         ids = tokenizer.encode(PROBE, add_special_tokens=False)  # this also switches padding and truncation off
         if ids == expected and tokenizer.backend_tokenizer.decode(ids).strip() == PROBE:
             return tokenizer
     raise UserError(f"model: the tokenizer of {source.name} does not give text back as it was; mend its tokenizer.json")
+
+
+def _splitting(tokenizer: Tokenizer) -> str:
+    return repr((tokenizer.normalizer, tokenizer.pre_tokenizer))
