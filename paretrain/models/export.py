@@ -27,7 +27,7 @@ def save_model(spec: ModelSpec, weights: Path, folder: Path) -> None:
     policy = Policy(replace(spec, precision="fp32") if spec.lora_rank else spec)
     policy.assign(tensors.read(weights, policy.trainable()))
     model = policy.whole
-    for name, module in list(model.named_modules()):
+    for name, module in reversed(list(model.named_modules())):  # the adapters of experts wrap one another
         if hasattr(module, "base_layer"):
             module.merge()
             model.set_submodule(name, module.base_layer)

@@ -17,7 +17,7 @@ def freeze_linear_layers(module: Any) -> None:
     is folded, because a small adapter would be rounded away.
     """
     layer = getattr(module, "base_layer", module)
-    if not isinstance(layer, nn.Linear):
+    if type(layer) is not nn.Linear:  # a subclass, such as a router of experts, does more than multiply
         for child in module.children():
             freeze_linear_layers(child)
     elif layer.weight.is_cpu and layer.weight.dtype == torch.float32:

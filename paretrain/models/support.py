@@ -44,6 +44,9 @@ def _unsupported(config: Any, length: int) -> str | None:
     for name in ("attn_logit_softcapping", "final_logit_softcapping"):
         if getattr(config, name, None):
             return f"it uses {name}"
+    for name in ("logit_scale", "logits_scaling"):
+        if getattr(config, name, None) not in (None, 1):
+            return f"it uses {name}"
     rope = getattr(config, "rope_parameters", None) or {}
     if rope.get("rope_type") == "longrope" and length > rope["original_max_position_embeddings"]:
         return "its position encoding changes with the length of the batch"
@@ -53,12 +56,15 @@ def _unsupported(config: Any, length: int) -> str | None:
 @torch.no_grad()
 def check_forward(policy: Policy) -> None:
     """Compare our pass over two branching sequences with the model's own. This catches what no list foresees."""
+    # What sinks change can hide in bf16's rounding.
+    if any(name.endswith(".sinks") for name, _ in policy.named_parameters()):
+        raise _refusal(policy.whole.config, "it has attention sinks")
     first, second = np.random.default_rng(0).integers(min(256, len(policy.head.weight)), size=(2, 24)).tolist()
     targets = [Target(first[:8], tail[8:], np.arange(16), np.ones(16), "think") for tail in (first, second)]
     try:
         ours = policy(targets, 1.0)[0]
-    except (TypeError, RuntimeError) as error:
-        raise _refusal(policy.whole.config, f"its layers do not take a prefix tree ({type(error).__name__})") from error
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise _refusal(policy.whole.config, f"its layers fail in our forward pass ({type(error).__name__})") from error
     policy.whole.set_attn_implementation("eager")
     theirs = torch.cat([plain_logprobs(policy.whole, target) for target in targets])
     policy.whole.set_attn_implementation(IMPLEMENTATION)
