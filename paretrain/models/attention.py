@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from paretrain.models.tree import Run, Tree
 IMPLEMENTATION = "paretrain"
 
 BLOCK_TOKENS = {"cpu": 128, "cuda": 1024}
-"""Runs up to this long share one masked call; a longer one gets a causal call with no mask."""
+"""Runs up to this long share one masked call; a longer one gets a causal call of its own."""
 
 Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
 """(layer, query, key, value, scale), each tensor (batch, heads, tokens, size), to (batch, heads, tokens, size)."""
@@ -37,6 +38,8 @@ def _dispatch(
 
 
 AttentionInterface.register(IMPLEMENTATION, _dispatch)
+# cuDNN plans anew for each shape, and nearly every call of ours has a new one.
+torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ class TreeAttention:
             queries = np.arange(run.start, run.stop)
             keys = np.concatenate([run.ancestors, queries])
             mask = None
-            if len(queries) <= limit:
+            # Without a mask from us, the CPU would build and keep one in every layer for a run after a long prefix.
+            if len(queries) <= limit or (device.type == "cpu" and not _mostly_new(len(queries), len(keys))):
                 visible = (keys <= queries[:, None]) & (queries[:, None] < tree.subtree_ends[keys])
                 mask = torch.from_numpy(np.where(visible, np.float32(0), np.float32("-inf"))).to(device, dtype)
             self._blocks.append(_Block(len(queries), len(keys), mask))
@@ -94,15 +98,17 @@ def _merged(runs: list[Run], limit: int) -> list[Run]:
     return merged
 
 
+def _mostly_new(queries: int, keys: int) -> bool:
+    return keys <= 2 * queries
+
+
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
     queries, keys = query.shape[2], key.shape[2]
-    if mask is None and not query.is_cuda and keys <= 2 * queries:
-        # The CPU kernel aligns a causal mask top left only. Idle queries in front cost less than a stored mask.
-        padded = pad(query, (0, 0, keys - queries, 0))
-        output = scaled_dot_product_attention(padded, key, value, is_causal=True, scale=scale, enable_gqa=True)
-        return output[:, :, keys - queries :]
     if query.is_cuda:
         # Of CUDA's fused kernels, the one that takes masks and fp32 does not take grouped heads.
         key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value))
-    bias = causal_lower_right(queries, keys) if mask is None else mask
-    return scaled_dot_product_attention(query, key, value, bias, scale=scale, enable_gqa=not query.is_cuda)
+    attend = partial(scaled_dot_product_attention, scale=scale, enable_gqa=not query.is_cuda)
+    if mask is None and _mostly_new(queries, keys):
+        # `is_causal` aligns its mask top left. Idle queries in front cost less than a stored mask.
+        return attend(pad(query, (0, 0, keys - queries, 0)), key, value, is_causal=True)[:, :, keys - queries :]
+    return attend(query, key, value, causal_lower_right(queries, keys) if mask is None else mask)
