@@ -29,10 +29,9 @@ IDLE = [Target([0, 0], [0], np.arange(1), np.zeros(1), "short")]
 class Learner:
     def __init__(self, spec: ModelSpec, settings: LearnerSettings) -> None:
         self._spec = spec
-        policy = Policy(spec).train()
+        policy = Policy(spec)
         if settings.activation_checkpointing:
-            # Under ZeRO-3, the other kind finds frozen weights partitioned again when it recomputes.
-            policy.whole.gradient_checkpointing_enable({"use_reentrant": True})
+            policy.recompute_activations()
         self.zero = Zero(policy, settings)
         self._reference: list[Tensor] = []
         self._idle_step()

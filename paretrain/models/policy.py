@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from paretrain.core import Target
 from paretrain.models.attention import IMPLEMENTATION, Attend, TreeAttention
@@ -27,6 +28,15 @@ class Policy(nn.Module):
         # Not a submodule: ZeRO-3 would find every parameter under two parents.
         self.whole: Any
         object.__setattr__(self, "whole", model)
+        self.eval()  # also to learn: with dropout or a noisy router, it would not be the policy that sampled
+
+    def recompute_activations(self) -> None:
+        """Keep only each layer's input for the backward pass."""
+        # The reentrant kind rules out `torch.autograd.grad`, and warns in every pass without gradients.
+        self.whole.gradient_checkpointing_enable({"use_reentrant": False})
+        for module in self.modules():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.training = True  # the layer's switch for recomputing; its parts stay in evaluation mode
 
     @property
     def device(self) -> torch.device:
@@ -74,7 +84,7 @@ class Policy(nn.Module):
 
 def _load(spec: ModelSpec) -> Any:
     config = AutoConfig.from_pretrained(spec.source, revision=spec.revision)
-    # With dropout, the learner's policy would not be the one that sampled.
+    # Some layers apply dropout themselves, and would do so whenever they are recomputed.
     for name, value in config.to_dict().items():
         if name.endswith(("dropout", "pdrop", "layerdrop")) and isinstance(value, float):
             setattr(config, name, 0.0)
