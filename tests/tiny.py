@@ -38,7 +38,7 @@ _CHATML_TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ CONTENT }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\nOPENING{% endif %}"
 )
-_WITHOUT_REASONING = "m.content.split('</think>')[-1]"
+_WITHOUT_REASONING = "m.content.split('</think>')[-1] if m.role == 'assistant' else m.content"
 _EMPTY_BLOCK = "{% if enable_thinking is false %}{{ '<think>\\n\\n</think>\\n\\n' }}{% endif %}"
 
 FORMATS = {
