@@ -158,6 +158,8 @@ class LearnerSettings(Section):
     """Optimizer updates a step."""
     lr: Positive = 1e-6
     """The learning rate after the warm-up."""
+    lr_fall: Share = 0
+    """The share of the steps, at the end, over which both learning rates fall towards 0."""
     mode_lr: Positive | None = None
     """A learning rate of their own for the output rows of `<think>` and `<short>`. By default `learner.lr`."""
     weight_decay: NonNegative = 0.01

@@ -8,6 +8,9 @@ from paretrain.settings import MAX_THINK_PENALTY, MethodSettings
 
 SMOOTHING = 0.8
 
+MAX_BONUS = 0.1
+"""How far damping may take the penalty below 0. Without it nothing would undo a swing to too little thinking."""
+
 
 @dataclass
 class Budget:
@@ -28,9 +31,5 @@ class Budget:
         # Underspend cannot pass -1; bounding overspend alike keeps one far-off start from winding the penalty up.
         error = min(mean_tokens / self.tokens - 1, 1.0)
         self.overspend = SMOOTHING * self.overspend + (1 - SMOOTHING) * error
-        self.multiplier = _bounded(self.multiplier + settings.budget_rate * error)
-        return _bounded(self.multiplier + settings.budget_damping * self.overspend)
-
-
-def _bounded(penalty: float) -> float:
-    return float(np.clip(penalty, 0, MAX_THINK_PENALTY))
+        self.multiplier = float(np.clip(self.multiplier + settings.budget_rate * error, 0, MAX_THINK_PENALTY))
+        return float(np.clip(self.multiplier + settings.budget_damping * self.overspend, -MAX_BONUS, MAX_THINK_PENALTY))

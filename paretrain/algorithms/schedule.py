@@ -28,7 +28,12 @@ def batch_at(items: Sequence[T], size: int, step: int, seed: int) -> list[T]:
 
 def warmup_rate(step: int, planned: int, last: int) -> float:
     """The share of the peak learning rate at `step`, in a warm-up that was `planned` and now ends at `last`."""
-    return min(1.0, step / ceil(RISE * planned), (last - step + 1) / ceil(FALL * last))
+    return min(step / ceil(RISE * planned), falling_rate(step, last, FALL))
+
+
+def falling_rate(step: int, last: int, share: float) -> float:
+    """1 at first, and then in a straight line towards 0 over the last `share` of the steps."""
+    return min(1.0, (last - step + 1) / max(1, ceil(share * last)))
 
 
 def early_end(step: int) -> int:

@@ -49,7 +49,7 @@ class Arithmetic(Generated):
     """`0+3-1=`: a digit, then 1 to 8 steps of plus or minus 1 to 3, modulo 10. The reasoning is `0+3=3-1=2`."""
 
     difficulties = (1, 2, 3, 8, 2, 3, 4, 2, 3, 1, 7, 2, 3, 5, 2, 3, 1, 6, 2, 3)
-    sizes = {"train": 40_000, "validation": 400, "test": 2000}  # noqa: RUF012
+    sizes = {"train": 48_000, "validation": 400, "test": 2000}  # noqa: RUF012
 
     def draw(self, generator: random.Random, difficulty: int) -> tuple[str, str, int]:
         start, steps = generator.randrange(10), generator.choices((-3, -2, -1, 1, 2, 3), k=difficulty)

@@ -32,7 +32,8 @@ def create(folder: Path, seed: int) -> None:
             "num_hidden_layers": 4,
             "num_attention_heads": 4,
             "head_dim": 32,  # the least that vLLM serves
-            "initializer_range": 0.06,
+            "initializer_range": 0.08,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100.0},  # for sequences of tens of tokens
             "bos_token_id": None,
             "eos_token_id": tokenizer.eos_token_id,
         }

@@ -21,7 +21,7 @@ from paretrain.actors.pools import Pools
 from paretrain.actors.updates import Lesson, Update, token_means
 from paretrain.algorithms.losses import ClippedLoss, supervised_loss
 from paretrain.algorithms.mago import Weighting
-from paretrain.algorithms.schedule import batch_at, early_end, warmup_rate
+from paretrain.algorithms.schedule import batch_at, early_end, falling_rate, warmup_rate
 from paretrain.algorithms.targets import policy_targets, warmup_targets
 from paretrain.core import MODES, Group, Metrics, mean, stable_hash
 from paretrain.models.engine import Sampling
@@ -73,7 +73,7 @@ class Loop:
             with self._timed("weigh"):
                 weightings, metrics = self.frontier.weigh(groups, step)
             with self._timed("learn"):
-                learnt = self._learn(list(zip(groups, weightings, strict=True)))
+                learnt = self._learn(list(zip(groups, weightings, strict=True)), step)
             with self._timed("send_weights"):
                 self._send_weights()
             row = {"step": step, **learnt, **metrics, **self._describe(groups)}
@@ -125,16 +125,17 @@ class Loop:
         with self._timed("checkpoint"), checkpoints.writing(path, state, self.job.recipe.checkpoint.keep) as folder:
             self.learners.save(folder)
 
-    def _learn(self, batch: list[tuple[Group, Weighting]]) -> Metrics:
+    def _learn(self, batch: list[tuple[Group, Weighting]], step: int) -> Metrics:
         recipe, modes, learner = self.job.recipe, self.job.modes, self.job.recipe.learner
         prefix_lengths = {mode: len(modes.prefix(mode)) for mode in MODES}
         parts = [batch[index :: learner.mini_batches] for index in range(learner.mini_batches)]
         targets = [policy_targets(part, modes.choice, prefix_lengths, recipe.method.kl) for part in parts]
         units = [[[target] for target in part] for part in targets if part]
+        rate = falling_rate(step, recipe.steps, learner.lr_fall)
         lesson = Lesson(
             ClippedLoss(recipe.method.clip),
-            learner.lr,
-            learner.mode_lr or learner.lr,
+            rate * learner.lr,
+            rate * (learner.mode_lr or learner.lr),
             learner.weight_decay,
             recipe.rollout.temperature,
             needs_reference=recipe.method.kl > 0,
@@ -143,7 +144,7 @@ class Loop:
         trained = sum(bool(weighting.advantages.any()) for _, weighting in batch)
         # Only the first update meets the weights that sampled.
         measures = token_means(updates, "kl") | token_means(updates[:1], "logprob_gap")
-        return _summary(updates) | measures | {"trained_groups": trained}
+        return _summary(updates) | measures | {"lr": lesson.lr, "trained_groups": trained}
 
     def _validate(self, step: int) -> Metrics:
         """Bring the end of the warm-up forward once short mode is good enough."""

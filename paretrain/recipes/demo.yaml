@@ -1,31 +1,31 @@
 # A tiny model learns from nothing when to think about arithmetic, within a token budget (minutes on a laptop)
 model: scratch
-steps: 250
+steps: 400
 task:
   name: arithmetic
 warmup:
   epochs: 1
   batch: 24
-  lr: 2.0e-3
-  weight_decay: 0.1
-  short_weight: 2
+  lr: 1.0e-3
+  weight_decay: 0.5          # without it, short mode learns the one-step problems by heart
+  short_weight: 3
   train_mode_token: false
-  until_short_accuracy: 0.8
+  until_short_accuracy: 0.6  # trained longer, short mode solves the hard problems too
 method:
   name: mago
-  mean_tokens: 10
-  think_penalty: 0.4
+  mean_tokens: 9             # always thinking takes 17.6, never thinking 3
+  think_penalty: 0.15
   kl: 0
 rollout:
-  prompts: 16
-  samples: 8
+  prompts: 32
+  samples: 4
   max_tokens: 48
-  temperature: 1.0
 learner:
   zero: 0
   precision: fp32
-  lr: 4.0e-5
-  mode_lr: 1.6e-2
+  lr: 8.0e-5
+  mode_lr: 2.0e-3
+  lr_fall: 0.6
 eval:
   samples: 1
 checkpoint:

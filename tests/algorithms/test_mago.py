@@ -84,7 +84,7 @@ def test_without_a_budget_the_penalty_stays():
     assert {budget.penalty(tokens, MethodSettings()) for tokens in (1, 1000)} == {0.1}
 
 
-@pytest.mark.parametrize(("tokens", "bound"), [(1000, 1.9), (1, 0)])
+@pytest.mark.parametrize(("tokens", "bound"), [(1000, 1.9), (1, -0.1)])
 def test_a_budget_out_of_reach_leaves_the_penalty_at_its_bound(tokens, bound):
     budget = Budget(10, 0.4)
     assert [budget.penalty(tokens, MethodSettings()) for _ in range(500)][-1] == bound
