@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Mode = Literal["think", "short"]
 MODES: tuple[Mode, Mode] = ("think", "short")
+OPEN, CLOSE, SHORT = "<think>", "</think>", "<short>"
 Outcome = Literal["correct", "wrong", "no_answer"]
 
 Floats = NDArray[np.floating]

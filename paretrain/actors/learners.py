@@ -25,14 +25,15 @@ STOP_SECONDS = 30
 
 
 class Learners:
-    def __init__(self, spec: ModelSpec, settings: LearnerSettings, placement: Placement, storage: str) -> None:
+    def __init__(self, spec: ModelSpec, settings: LearnerSettings, placement: Placement, marker: Path) -> None:
+        """`marker` is a file in the run folder, which every rank must be able to see."""
         self._ranks, self._budget = settings.workers, settings.micro_batch_tokens
         self._mailbox: Any = ray.remote(num_cpus=0)(Mailbox).remote(self._ranks)
         # Ray Train resumes a run whose name it has seen, but only our own checkpoints may do that.
         name = f"paretrain-{uuid.uuid4().hex[:12]}"
         rendezvous = (placement.scratch / f"{name}.meet").as_uri() if placement.scratch else None
         gpu = bool(placement.gpu_share)
-        rank = Rank(spec, settings, self._mailbox, gpu, placement.threads(self._ranks), rendezvous)
+        rank = Rank(spec, settings, self._mailbox, gpu, placement.threads(self._ranks), rendezvous, marker)
         self._trainer = TorchTrainer(
             rank.serve,
             torch_config=FileRendezvous() if rendezvous else None,
@@ -41,7 +42,7 @@ class Learners:
                 use_gpu=gpu,
                 resources_per_worker={"CPU": 1} | ({"GPU": placement.gpu_share} if gpu else {}),
             ),
-            run_config=RunConfig(name=name, storage_path=storage),
+            run_config=RunConfig(name=name, storage_path=str(placement.scratch or marker.parent / "ray")),
         )
         self._failure: BaseException | None = None
         self._fit = threading.Thread(target=self._run, daemon=True)

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from paretrain.actors.placement import Placement
 from paretrain.actors.rollout import RolloutWorker
@@ -72,8 +72,8 @@ def results(role: str, references: list[Any]) -> list[Any]:
         if isinstance(error.cause, UserError | TrainingError):
             raise error.cause from None
         raise TrainingError(f"{role} failed: {type(error.cause).__name__}: {error.cause}") from error
-    except RayActorError as error:
-        raise TrainingError(f"{role} died: {str(error).strip().splitlines()[-1]}") from error
+    except RayError as error:
+        raise TrainingError(f"{role} died: {' '.join(str(error).split())[:500]}") from error
 
 
 def _broadcast(workers: list[Any], bucket: bytes) -> None:

@@ -4,6 +4,7 @@ import logging
 import os
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -13,7 +14,7 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 
 from paretrain.actors.process import settle
-from paretrain.core import TrainingError
+from paretrain.core import TrainingError, UserError
 from paretrain.models.spec import ModelSpec
 from paretrain.settings import LearnerSettings
 
@@ -40,10 +41,15 @@ class Rank:
     threads: int | None
     rendezvous: str | None
     """The file where the ranks meet. None if Ray Train has made the process group."""
+    marker: Path
 
     def serve(self) -> None:
         context = ray.train.get_context()
         rank, size = context.get_world_rank(), context.get_world_size()
+        if not self.marker.exists():  # its checkpoints would land on a disk that nobody reads
+            problem = f"learner rank {rank} cannot see {self.marker.parent}; put --out on storage that all nodes share"
+            ray.get(self.mailbox.pull.remote(rank, [UserError(problem)]))
+            return
         settle(self.threads)
         os.environ["DS_ACCELERATOR"] = "cuda" if self.gpu else "cpu"
         os.environ["LOCAL_RANK"] = str(torch.cuda.current_device() if self.gpu else context.get_local_rank())

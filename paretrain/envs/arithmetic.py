@@ -83,7 +83,10 @@ class Sums(Generated):
         return question, "\n".join(lines), total
 
     def prompt(self, question: str) -> str:
-        return f"What is {question}?"
+        return f"What is {question.removeprefix('What is ').removesuffix('?')}?"
+
+    def identify(self, question: str) -> str:
+        return super().identify(question).removeprefix("Whatis").removesuffix("?")
 
     def grade(self, problem: Problem, text: str) -> Verdict:
         return grade_number(problem.answer, text)

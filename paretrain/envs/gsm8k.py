@@ -11,6 +11,7 @@ from paretrain.envs.tables import Column, Row, read_rows
 from paretrain.envs.task import Splits
 
 COLUMNS = (Column("question", ("problem", "prompt")), Column("answer"))
+INSTRUCTION = "Give the final number after ####."
 MAX_DIFFICULTY = 8
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
 _DECIMAL_COMMA = re.compile(r"-?(?:[\d.]+,(?:\d{1,2}|\d{4,})|\d{1,3}(?:\.\d{3}){2,})")
@@ -27,10 +28,10 @@ class Gsm8k:
         return load_splits(data, eval_data, _read, self._problem)
 
     def prompt(self, question: str) -> str:
-        return f"{question.strip()}\nGive the final number after ####."
+        return f"{_bare(question)}\n{INSTRUCTION}"
 
     def identify(self, question: str) -> str:
-        return problem_id(question)
+        return problem_id(_bare(question))
 
     def grade(self, problem: Problem, text: str) -> Verdict:
         return grade_number(problem.answer, text)
@@ -48,6 +49,11 @@ class Gsm8k:
         steps = [line.strip() for line in _CALCULATOR_NOTE.sub("", solution).split("\n") if line.strip()]
         worked = Pair(prompt, "\n".join(steps), f"#### {answer}", f"#### {answer}") if steps else None
         return Problem(self.identify(question), prompt, answer, min(len(steps), MAX_DIFFICULTY) or None, worked)
+
+
+def _bare(question: str) -> str:
+    """A prompt copied from a run's samples is the same problem as its question."""
+    return question.strip().removesuffix(INSTRUCTION).strip()
 
 
 def _read(path: str) -> list[Row]:

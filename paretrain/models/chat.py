@@ -8,10 +8,10 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 
-from paretrain.core import Mode, Pair, UserError
+from paretrain.core import CLOSE, OPEN, SHORT, Mode, Pair, UserError
 from paretrain.models.reader import Reader
 from paretrain.models.source import MODES_FILE, Source
-from paretrain.models.spec import CLOSE, OPEN, SHORT, ModelSpec, Modes, Precision
+from paretrain.models.spec import ModelSpec, Modes, Precision
 
 PROBE = "Let  x = \\frac{1}{2},\n\n    so 2x is 1 (café, 数学)."
 
@@ -43,6 +43,8 @@ class Chat:
         saved = json.loads(saved_file.read_text("utf-8")) if saved_file else {}
         self.use_template = bool(self.tokenizer.chat_template) and use_template and saved.get("chat", True)
         self.stop_ids = self._stop_ids()
+        self.exported = bool(saved)
+        """We trained it, so its modes are part of it."""
         self.own_style: Style | None = Style(**saved["modes"]) if saved else self._native_style()
         """How the model already writes its two modes, if it has them."""
         self.style: Style | None = None
@@ -52,6 +54,8 @@ class Chat:
     def add_modes(self, style: Style | None = None) -> Modes:
         """Use this style, or else the model's own, or else a token for each mode."""
         self.style = style = style or self.own_style or DEDICATED
+        if self.use_template:
+            self._leave_choice_open()
         if style == DEDICATED:
             for text in (OPEN, SHORT):
                 if len(pieces := self.encode(text)) > 1:
@@ -99,11 +103,20 @@ class Chat:
     def _render(self, text: str) -> str:
         messages = [{"role": "user", "content": text}]
         rendered: str = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-        head, tag, tail = rendered.rpartition(OPEN)
-        # A template that opens a think block, or writes an empty one, would make the choice for the model.
-        return (
-            head if self.modes and tag and tail.strip() in ("", CLOSE) and not text.endswith(tag + tail) else rendered
-        )
+        return rendered
+
+    def _leave_choice_open(self) -> None:
+        """A template that opens a think block, or writes an empty one, would make the choice for the model.
+
+        The cut is made in the template itself, so that the exported model has it too.
+        """
+        _, tag, tail = self._render("?").rpartition(OPEN)
+        if tag and tail.strip() in ("", CLOSE):
+            inner = self.tokenizer.get_chat_template().removesuffix("\n")
+            self.tokenizer.chat_template = (
+                "{% set prompt %}" + inner + "{% endset %}"
+                "{{ prompt.removesuffix(" + json.dumps(tag + tail) + ") if add_generation_prompt else prompt }}"
+            )
 
     def _native_style(self) -> Style | None:
         return NATIVE if self.use_template and CLOSE in self.tokenizer.get_chat_template() else None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tokenizers import Tokenizer
 
-from paretrain.core import Candidate, Mode
-from paretrain.models.spec import CLOSE, OPEN, Modes
+from paretrain.core import CLOSE, OPEN, Candidate, Mode
+from paretrain.models.spec import Modes
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Reading:
     text: str
     """All that follows the mode prefix."""
     answer_start: int | None
-    """Where the final answer starts in `text`. None if the response was cut off or its reasoning never closed."""
+    """Where the final answer starts in `text`. None if the response was cut off or its think tags are out of place."""
 
     @property
     def answer(self) -> str | None:
@@ -36,7 +36,8 @@ class Reader:
         reasoning, closed, answer = text.rpartition(CLOSE)
         unclosed = not closed and (candidate.mode == "think" or self.opened or text.lstrip().startswith(OPEN))
         mode = candidate.mode or ("think" if unclosed or reasoning.replace(OPEN, "").strip() else "short")
-        has_answer = not (candidate.truncated or unclosed or OPEN in answer)
+        smuggled = bool(closed) and candidate.mode == "short"  # it would think without paying the penalty
+        has_answer = not (candidate.truncated or unclosed or smuggled or OPEN in answer)
         return Reading(mode, text, len(text) - len(answer) if has_answer else None)
 
     def token_at(self, candidate: Candidate, text: str, end: int) -> int:

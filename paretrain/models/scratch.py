@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from paretrain.models.spec import CLOSE, OPEN, SHORT
+from paretrain.core import CLOSE, OPEN, SHORT
 
 END = "<end>"
 

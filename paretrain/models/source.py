@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from paretrain.core import UserError
 
 MODES_FILE = "paretrain.json"
@@ -41,13 +43,19 @@ def _tail(path: Path) -> bytes:
         return file.read()
 
 
-def locate(model: str) -> Source:
+def locate(model: str, revision: str | None = None) -> Source:
+    """A hub id stands for its newest commit, unless `revision` names another."""
     folder = Path(model).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").exists():
             raise UserError(f"model: {model} has no config.json; name a Hugging Face model folder or a finished run")
         if not _weight_files(folder):
             raise UserError(f"model: {model} has no weights; it needs model.safetensors or its shards")
+        for path in folder.glob("*.safetensors"):
+            try:
+                safe_open(path, "numpy")
+            except (SafetensorError, OSError) as error:
+                raise UserError(f"model: {path} is damaged ({error}); copy or download it again") from error
         return Source(str(folder.resolve()))
     if folder.exists() or model.startswith((".", "/", "~")) or model.count("/") > 1:
         raise UserError(f"model: there is no folder {model}; name a model folder, a finished run or a hub id")
@@ -56,7 +64,7 @@ def locate(model: str) -> Source:
     from huggingface_hub.errors import HFValidationError
 
     try:
-        return Source(model, Path(hf_hub_download(model, "config.json")).parent.name)
+        return Source(model, Path(hf_hub_download(model, "config.json", revision=revision)).parent.name)
     except (OSError, HFValidationError) as error:
         raise UserError(
             f"model: {model} is not a folder, and the Hugging Face hub did not serve it ({type(error).__name__}); "

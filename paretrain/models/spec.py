@@ -6,8 +6,6 @@ from typing import Literal
 from paretrain.core import Mode
 from paretrain.models.tree import shared_length
 
-OPEN, CLOSE, SHORT = "<think>", "</think>", "<short>"
-
 Precision = Literal["fp32", "bf16"]
 
 

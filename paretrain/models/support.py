@@ -63,9 +63,12 @@ def check_forward(policy: Policy) -> None:
     targets = [Target(first[:8], tail[8:], np.arange(16), np.ones(16), "think") for tail in (first, second)]
     try:
         ours = policy(targets, 1.0)[0]
+    except torch.OutOfMemoryError:
+        raise
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         raise _refusal(policy.whole.config, f"its layers fail in our forward pass ({type(error).__name__})") from error
-    policy.whole.set_attn_implementation("eager")
+    # Eager attention rounds its scores to bf16, which on a trained model is a larger error than any of ours.
+    policy.whole.set_attn_implementation("sdpa" if policy.whole._supports_sdpa else "eager")
     theirs = torch.cat([plain_logprobs(policy.whole, target) for target in targets])
     policy.whole.set_attn_implementation(IMPLEMENTATION)
     gap = (ours - theirs).abs().mean().item()

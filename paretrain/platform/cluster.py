@@ -6,6 +6,7 @@ import secrets
 import site
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -37,6 +38,12 @@ TUNING = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31),
 }
 
+BUSY_SECONDS = 60
+"""How long to wait for resources that the cluster has but other work holds."""
+
+MAX_TEMP_PATH = 24
+"""Ray makes sockets deep inside its folder, and a socket's path is limited to about 100 bytes."""
+
 _scratch: Path | None = None
 """Set while a private Ray is running."""
 
@@ -53,7 +60,13 @@ def fetch_weights(source: Source, progress: Progress) -> None:
         from huggingface_hub import snapshot_download
 
         progress.stage("fetching")
-        snapshot_download(source.name, revision=source.revision, allow_patterns=["model*.safetensors*"])
+        try:
+            snapshot_download(source.name, revision=source.revision, allow_patterns=["model*.safetensors*"])
+        except OSError as error:
+            raise UserError(
+                f"model: the weights of {source.name} did not download ({type(error).__name__}); "
+                "check the connection and the space on disk"
+            ) from error
 
 
 @contextmanager
@@ -82,6 +95,15 @@ def _place(wanted: Placement) -> Placement:
             f"{wanted.scorers}, but the cluster has {supply.get('CPU', 0):g}; use fewer workers or a larger cluster"
         )
     share = gpu_share(wanted.learners, wanted.rollouts, supply.get("GPU", 0))
+    need = {"CPU": wanted.cpus, "GPU": share * (wanted.learners + wanted.rollouts)}
+    deadline = time.monotonic() + BUSY_SECONDS
+    while short := [kind for kind in need if need[kind] > ray.available_resources().get(kind, 0)]:
+        if time.monotonic() > deadline:
+            raise UserError(
+                f"the run needs {need[short[0]]:g} {short[0]}s, but other work holds too many of the cluster's "
+                f"{supply[short[0]]:g}; start it when they are free"
+            )
+        time.sleep(0.1)
     return replace(wanted, gpu_share=share, cores=_cores() if _scratch else None, scratch=_scratch)
 
 
@@ -115,12 +137,16 @@ def _joined() -> Iterator[None]:
 def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
     """A Ray that listens on loopback alone, contacts nothing, and is gone afterwards."""
     global _scratch
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
     with (
-        tempfile.TemporaryDirectory(prefix="pt-", ignore_cleanup_errors=True) as scratch,
+        tempfile.TemporaryDirectory(prefix="pt-", dir=parent, ignore_cleanup_errors=True) as scratch,
         patch.dict(os.environ, TUNING | dict(os.environ) | PRIVATE),
     ):
         import ray
-        from ray._private import ray_constants
+        from ray._private import auto_init_hook, ray_constants
+
+        # After Ctrl-C, Ray Train's thread can outlive this Ray. Its next call would start a default one.
+        auto_init_hook.enable_auto_connect = False
 
         others = set(psutil.Process().children(recursive=True))
         home = str(Path.home())

@@ -4,14 +4,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from paretrain.core import Mode, Problem, UserError
+from paretrain.core import Mode, UserError
 from paretrain.envs.registry import TASKS
-from paretrain.envs.task import Task
 from paretrain.models.source import locate
 from paretrain.platform import recipe as recipes
 from paretrain.platform.progress import Progress
-from paretrain.platform.run_folder import RunFolder, run_of
-from paretrain.platform.train import resolved
+from paretrain.platform.run_folder import model_folder, run_of
+from paretrain.platform.train import load_task, resolved
 from paretrain.settings import Recipe
 
 KEYS = (
@@ -33,31 +32,27 @@ def eval(model: str | Path, *overrides: str, task: str | None = None, data: str 
     recipe = resolved(sampling_recipe(str(model), overrides, task, data))
     source = locate(recipe.model)
     with Progress() as progress:
-        grader = TASKS[recipe.task.name]()
-        problems = _problems(grader, recipe, run, progress)
+        grader, splits = load_task(recipe, run.trained_on() if run else set(), progress)
 
         progress.stage("starting")
         from paretrain.actors.pools import Pools
         from paretrain.algorithms.evaluation import summarise
         from paretrain.models.support import check_config
-        from paretrain.platform.arms import HYBRID_ARMS, run_arm
+        from paretrain.platform.arms import HYBRID_ARMS, run_arms
         from paretrain.platform.cluster import connected, fetch_weights
         from paretrain.platform.job import encode, open_chat
 
         chat = open_chat(source, recipe)
-        prompted = encode(chat, problems, recipe, "test", progress.notify)[: recipe.eval.problems]
+        prompted = encode(chat, splits.test, recipe, "test", progress.notify)[: recipe.eval.problems]
         check_config(chat.config, max(len(prompt) for _, prompt in prompted) + recipe.rollout.max_tokens)
         fetch_weights(source, progress)
         modes: dict[str, Mode | None] = HYBRID_ARMS if chat.modes else {"plain": None}
-        arms = {}
         with (
             connected(0, recipe.rollout.workers, recipe.scorer.workers) as placement,
             closing(Pools(placement, recipe.rollout.cache_gb)) as pools,
         ):
             pools.load(chat.spec(placement.precision(recipe.learner.precision)), grader, chat.reader())
-            for name, mode in modes.items():
-                progress.stage(f"eval {name}", len(prompted))
-                arms[name] = run_arm(pools, prompted, recipe, mode, progress=progress)
+            arms = run_arms(modes, pools, prompted, recipe, progress)
         return {"format": 1, "task": recipe.task.name, **summarise(arms), "notices": progress.notices}
 
 
@@ -66,6 +61,7 @@ def sampling_recipe(model: str, overrides: tuple[str, ...], task: str | None, da
     run = run_of(model)
     values: dict[str, Any] = {}
     if run is not None:
+        model_folder(model)  # raises if the run is not finished
         own = run.recipe()
         keys = (*KEYS, "task.") if task in (None, own.task.name) else KEYS
         values = {key: value for key, value in recipes.flatten(own.model_dump()) if key.startswith(keys)}
@@ -81,18 +77,3 @@ def sampling_recipe(model: str, overrides: tuple[str, ...], task: str | None, da
                 f"{override.partition('=')[0]} has no bearing on this command; docs/commands.md lists what has"
             )
     return recipe
-
-
-def _problems(task: Task, recipe: Recipe, run: RunFolder | None, progress: Progress) -> list[Problem]:
-    splits = task.load(recipe.task.data, recipe.task.eval_data)
-    for notice in splits.notices:
-        progress.notify(notice)
-    trained_on = run.trained_on() if run else set()
-    unseen = [problem for problem in splits.test if problem.id not in trained_on]
-    if not unseen:
-        raise UserError("the run was trained on every one of these problems; give --data a file of others")
-    if len(unseen) < len(splits.test):
-        progress.notify(
-            f"{len(splits.test) - len(unseen)} of {len(splits.test)} problems are left out: the run trained on them"
-        )
-    return unseen

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,16 @@ def atomically(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}{PARTIAL}")
     remove(partial)
-    yield partial
-    for written in (*partial.rglob("*"), partial):
-        sync(written)
-    if path.is_dir():
-        remove(path)
-    partial.replace(path)
+    try:
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            sync(written)
+        if path.is_dir():
+            remove(path)
+        partial.replace(path)
+    finally:
+        with suppress(OSError):  # a worker may still be writing to it
+            remove(partial)
     sync(path.parent)
 
 

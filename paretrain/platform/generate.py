@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from paretrain.core import Mode, UserError
+from paretrain.core import CLOSE, Mode, UserError
 from paretrain.envs.registry import TASKS
 from paretrain.models.source import locate
-from paretrain.models.spec import CLOSE
 from paretrain.platform.evaluate import sampling_recipe
 from paretrain.platform.run_folder import model_folder
 

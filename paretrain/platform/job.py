@@ -6,9 +6,9 @@ from math import ceil
 
 from paretrain.actors.process import settle
 from paretrain.algorithms.targets import EncodedPair
-from paretrain.core import MODES, Pair, Problem, Prompted, UserError, stable_hash
+from paretrain.core import MODES, OPEN, SHORT, Pair, Problem, Prompted, UserError, stable_hash
 from paretrain.envs.task import Splits, Task
-from paretrain.models.chat import NATIVE, Chat, Style
+from paretrain.models.chat import DEDICATED, NATIVE, Chat, Style
 from paretrain.models.engine import Sampling
 from paretrain.models.source import Source
 from paretrain.models.spec import ModelSpec, Modes, Precision
@@ -42,9 +42,7 @@ class Job:
         """Of what a resumed run must find unchanged. The keys are for the message."""
         parts = {
             "the model": (self.chat.source.identity(), self.modes),
-            "the task's data": [
-                [(p.id, p.prompt, p.answer) for p, _ in split] for split in (self.train, self.validation)
-            ],
+            "the task's data": [(problem.prompt, problem.answer) for problem, _ in self.train],
             "the warm-up's data": self.pairs,
         }
         return {name: f"{stable_hash(part):016x}" for name, part in parts.items()}
@@ -58,6 +56,8 @@ def prepare(
 ) -> Job:
     """`pairs` are from the user's file, if there is one."""
     untouched, chat = (Chat(source, recipe.modes.chat) for _ in range(2))
+    if untouched.exported:
+        untouched.add_modes()
     modes = add_modes(chat, recipe)
     train = encode(chat, splits.train, recipe, "training", notify)
     validation, test = (
@@ -87,7 +87,7 @@ def open_chat(source: Source, recipe: Recipe) -> Chat:
 
 def add_modes(chat: Chat, recipe: Recipe) -> Modes:
     think, short = recipe.modes.think, recipe.modes.short
-    close = (chat.own_style or NATIVE).close
+    close = (DEDICATED if (think, short) == (OPEN, SHORT) else chat.own_style or NATIVE).close
     modes = chat.add_modes(Style(think, short, close) if think and short else None)
     least = max(len(modes.think), len(modes.short)) + 2
     if recipe.rollout.max_tokens < least:
@@ -108,9 +108,8 @@ def encode(chat: Chat, problems: Sequence[Problem], recipe: Recipe, name: str, n
     if not kept:
         raise UserError(f"no {name} problem has a prompt of {limit} tokens or fewer; raise rollout.max_prompt_tokens")
     if len(kept) < len(problems):
-        notify(
-            f"{len(problems) - len(kept)} of {len(problems)} {name} problems are left out: over rollout.max_prompt_tokens"
-        )
+        count = f"{len(problems) - len(kept)} of {len(problems)}"
+        notify(f"{count} {name} problems are left out: over rollout.max_prompt_tokens")
     return kept
 
 

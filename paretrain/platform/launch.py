@@ -14,7 +14,7 @@ from paretrain.core import Group, Prompted, Target, TrainingError
 from paretrain.models.export import save_format
 from paretrain.models.spec import Precision
 from paretrain.models.support import TOLERANCE
-from paretrain.platform.arms import HYBRID_ARMS, run_arm
+from paretrain.platform.arms import HYBRID_ARMS, run_arms
 from paretrain.platform.checkpoints import Checkpoint
 from paretrain.platform.cluster import connected, fetch_weights
 from paretrain.platform.files import atomically, write_json
@@ -35,11 +35,17 @@ def launch(
     progress.stage("starting")
     with connected(recipe.learner.workers, recipe.rollout.workers, recipe.scorer.workers) as placement:
         precision = placement.precision(recipe.learner.precision)
-        run.begin(recipe, job.fingerprints(), trained_on, checkpoint.state["logs"] if checkpoint else {})
+        run.begin(
+            recipe,
+            job.chat.source.revision,
+            job.fingerprints(),
+            trained_on,
+            checkpoint.state["logs"] if checkpoint else {},
+        )
         with (
             closing(Pools(placement, recipe.rollout.cache_gb)) as pools,
             closing(FrontierActor(recipe)) as frontier,
-            Learners(job.spec(precision), recipe.learner, placement, str(placement.scratch or run.ray)) as learners,
+            Learners(job.spec(precision), recipe.learner, placement, run.marker) as learners,
         ):
             tolerance = recipe.rollout.max_logprob_gap or TOLERANCE[precision]
             loop = Loop(job, run, pools, frontier, learners, progress, tolerance, Position(job.warmup_steps))
@@ -57,15 +63,12 @@ def launch(
                 loop.warm_up()
             loop.train()
 
-            arms = {}
-            for name, mode in HYBRID_ARMS.items():
-                progress.stage(f"eval {name}", len(job.test))
-                arms[name] = run_arm(pools, job.test, recipe, mode, recipe.steps, progress)
+            arms = run_arms(HYBRID_ARMS, pools, job.test, recipe, progress, version=recipe.steps)
             progress.stage("exporting")
             export_gap = _export(job, run, learners, arms["think"][0], TOLERANCE[precision])
             arms = {"before": _untouched(job, pools, job.test, precision, progress), **arms}
             budget = frontier.state()["budget"]["tokens"]
-    write_samples(run.samples / "eval.parquet", arms)
+    write_samples(run.eval_samples, arms)
     summary = {
         "format": 1,
         "method": recipe.method.name,
@@ -84,12 +87,11 @@ def launch(
 def _untouched(
     job: Job, pools: Pools, problems: list[Prompted], precision: Precision, progress: Progress
 ) -> list[Group]:
-    """The model as the user gave it: its own weights, its own template, no mode prefix."""
-    progress.stage("eval before", len(problems))
+    """The model as the user gave it: its own weights, its own template, and no modes that it did not have."""
     pools.load(job.untouched.spec(precision), job.task, job.untouched.reader())
     plain = [problem for problem, _ in problems]
     prompted = list(zip(plain, job.untouched.prompts([problem.prompt for problem in plain]), strict=True))
-    return run_arm(pools, prompted, job.recipe, progress=progress)
+    return run_arms({"before": None}, pools, prompted, job.recipe, progress)["before"]
 
 
 def _export(job: Job, run: RunFolder, learners: Learners, group: Group, tolerance: float) -> float:

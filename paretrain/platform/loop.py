@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from paretrain.algorithms.schedule import batch_at, early_end, falling_rate, war
 from paretrain.algorithms.targets import policy_targets, warmup_targets
 from paretrain.core import MODES, Group, Metrics, mean, stable_hash
 from paretrain.models.engine import Sampling
-from paretrain.platform.arms import run_arm
+from paretrain.platform.arms import sample_arm
 from paretrain.platform.checkpoints import Checkpoint
 from paretrain.platform.files import atomically
 from paretrain.platform.job import Job
@@ -157,7 +158,7 @@ class Loop:
             return {}
         with self._timed("validate"):
             self._send_weights()
-            groups = run_arm(self.pools, self.job.validation, self.job.recipe, "short")
+            groups = [*chain(*sample_arm("short", self.pools, self.job.validation, self.job.recipe))]
         accuracy = float(np.mean([score.objectives["accuracy"] for group in groups for score in group.scores]))
         if accuracy >= settings.until_short_accuracy:
             self.at.warmup_end = early_end(step)

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -35,19 +36,24 @@ class RunFolder:
         self.path = Path(path).expanduser().resolve()
         self.model = self.path / "model"
         self.base = self.path / "base"
-        self.ray = self.path / "ray"
         self.summary = self.path / "summary.json"
         self.samples = self.path / "samples"
+        self.eval_samples = self.samples / "eval.parquet"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
-        self._recipe = self.path / "recipe.yaml"
+        self.marker = self.path / MARKER
         self._inputs = self.path / "inputs.json"
         self._trained = self.path / "trained_on.json"
 
     def exists(self) -> bool:
-        return (self.path / MARKER).is_file()
+        return self.marker.is_file()
 
     def recipe(self) -> Recipe:
-        return recipes.load(self._recipe)
+        """From our own copy, since people edit recipe.yaml and train with it again."""
+        return Recipe.model_validate(read_json(self._inputs)["recipe"])
+
+    def revision(self) -> str | None:
+        """The hub's commit that the run was started from."""
+        return read_json(self._inputs)["revision"] if self.has_progress() else None
 
     def trained_on(self) -> set[str]:
         return set(read_json(self._trained))
@@ -60,8 +66,8 @@ class RunFolder:
             if not made and not self.exists() and (self.path.is_file() or any(self.path.iterdir())):
                 raise UserError(f"{self.path} holds something that is not a run; give --out a new or empty folder")
             self.path.mkdir(parents=True, exist_ok=True)
-            (self.path / MARKER).touch()
-            lock = FileLock(self.path / MARKER, timeout=0)
+            self.marker.touch()
+            lock = FileLock(self.marker, timeout=0)
             lock.acquire()
         except Timeout:
             raise UserError(f"another command is running in {self.path}; wait for it, or give another --out") from None
@@ -70,8 +76,8 @@ class RunFolder:
         try:
             yield
         finally:
-            if not self._recipe.exists():
-                for ours in (self.base, self.path / MARKER):
+            if set(self.path.iterdir()) <= {self.base, self.marker}:
+                for ours in (self.base, self.marker):
                     remove(ours)
                 for folder in made:
                     with suppress(OSError):  # another command may have put something there since
@@ -95,7 +101,7 @@ class RunFolder:
 
     def check_inputs(self, inputs: dict[str, str]) -> None:
         if self.has_progress():
-            for name, fingerprint in read_json(self._inputs).items():
+            for name, fingerprint in read_json(self._inputs)["fingerprints"].items():
                 if inputs[name] != fingerprint:
                     raise UserError(f"{name} changed since {self.path} was started; restore it, or give another --out")
 
@@ -105,15 +111,31 @@ class RunFolder:
         old = self.recipe()
         return (old.steps, old.eval) == (recipe.steps, recipe.eval)
 
-    def begin(self, recipe: Recipe, inputs: dict[str, str], trained_on: Iterable[str], logs: dict[str, int]) -> None:
+    def begin(
+        self,
+        recipe: Recipe,
+        revision: str | None,
+        inputs: dict[str, str],
+        trained_on: Iterable[str],
+        logs: dict[str, int],
+    ) -> None:
         """Record what is about to run, and cut the logs back to the sizes that they had at the checkpoint."""
-        remove(self.summary)
-        write_json(self._inputs, inputs)
+        self._set_aside_results()
+        write_json(self._inputs, {"recipe": recipe.model_dump(), "revision": revision, "fingerprints": inputs})
         write_json(self._trained, sorted(set(trained_on)))
-        write_text(self._recipe, yaml.safe_dump(recipe.model_dump(), sort_keys=False))
+        write_text(self.path / "recipe.yaml", yaml.safe_dump(recipe.model_dump(), sort_keys=False))
         for name in LOGS:
             self._log(name).touch()
             os.truncate(self._log(name), min(logs.get(name, 0), self._log(name).stat().st_size))
+
+    def _set_aside_results(self) -> None:
+        """A run that goes on keeps what it had reached, with whatever the user has put beside the model."""
+        if results := [path for path in (self.summary, self.eval_samples, self.model) if path.exists()]:
+            folders = (self.path / "earlier" / str(number) for number in count(1))
+            folder = next(folder for folder in folders if not folder.exists())
+            folder.mkdir(parents=True)
+            for path in results:
+                path.rename(folder / path.name)
 
     def append(self, log: str, row: Metrics) -> None:
         plain: dict[str, Any] = {

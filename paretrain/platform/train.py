@@ -1,5 +1,6 @@
 """`paretrain train`: check everything that is quick to check, and only then import torch and start Ray."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from paretrain.models.source import Source, locate
 from paretrain.platform import recipe as recipes
 from paretrain.platform.files import atomically, read_json
 from paretrain.platform.progress import Progress
-from paretrain.platform.run_folder import RunFolder, model_folder
+from paretrain.platform.run_folder import RunFolder, model_folder, run_of
 from paretrain.settings import Recipe
 
 SCRATCH = "scratch"
@@ -28,8 +29,10 @@ def train(recipe: str | Path, *overrides: str, out: str | Path) -> dict[str, Any
             raise UserError(
                 f"{run.path} has already taken {done} steps; set steps to that or more, or give another --out"
             )
-        source = None if settings.model == SCRATCH else locate(settings.model)
-        task, splits, from_file = _read_data(settings, progress)
+        source = None if settings.model == SCRATCH else locate(settings.model, run.revision())
+        parent = None if source is None else run_of(settings.model)
+        inherited = parent.trained_on() if parent else set()
+        task, splits, from_file = _read_data(settings, inherited, progress)
 
         progress.stage("preparing")
         from paretrain.actors.process import settle
@@ -48,7 +51,7 @@ def train(recipe: str | Path, *overrides: str, out: str | Path) -> dict[str, Any
 
         from paretrain.platform.launch import launch
 
-        trained_on = [problem.id for problem in splits.train] + [id_ for id_, _ in from_file or []]
+        trained_on = [*inherited, *(problem.id for problem in splits.train), *(id_ for id_, _ in from_file or [])]
         return launch(job, run, checkpoint, trained_on, progress)
 
 
@@ -66,13 +69,26 @@ def resolved(recipe: Recipe) -> Recipe:
     return Recipe.model_validate(values)
 
 
-def _read_data(recipe: Recipe, progress: Progress) -> tuple[Task, Splits, list[tuple[str, Pair]] | None]:
+def load_task(recipe: Recipe, trained_on: set[str], progress: Progress) -> tuple[Task, Splits]:
+    """Problems that an earlier run trained this model on are not among the test problems."""
     task = TASKS[recipe.task.name]()
     splits = task.load(recipe.task.data, recipe.task.eval_data)
-    if not splits.train:
-        raise UserError("there are no problems to train on; set task.data to a file")
     for notice in splits.notices:
         progress.notify(notice)
+    unseen = [problem for problem in splits.test if problem.id not in trained_on]
+    if not unseen:
+        raise UserError("the model's run trained on every one of the test problems; give a file of others to test on")
+    if left_out := len(splits.test) - len(unseen):
+        progress.notify(f"{left_out} of {len(splits.test)} test problems are left out: the model's run trained on them")
+    return task, replace(splits, test=unseen)
+
+
+def _read_data(
+    recipe: Recipe, inherited: set[str], progress: Progress
+) -> tuple[Task, Splits, list[tuple[str, Pair]] | None]:
+    task, splits = load_task(recipe, inherited, progress)
+    if not splits.train:
+        raise UserError("there are no problems to train on; set task.data to a file")
     if recipe.warmup.data is None:
         return task, splits, None
     pairs = read_pairs(recipe.warmup.data, task)

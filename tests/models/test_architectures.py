@@ -103,3 +103,12 @@ def test_a_run_longer_than_the_model_has_positions_is_refused(model):
     check_config(config, LENGTH)
     with pytest.raises(UserError, match=f"{LENGTH + 1} tokens, but the model has {LENGTH} positions"):
         check_config(config, LENGTH + 1)
+
+
+def test_large_attention_scores_in_bf16_are_no_reason_to_refuse(tmp_path):
+    """Trained Qwen2 models have large key biases."""
+    policy = Policy(plain.open_chat(tiny.create(tmp_path, "qwen2")).spec("bf16"))
+    for layer in policy.body.layers:
+        layer.self_attn.k_proj.bias.data.fill_(100)
+    check_forward(policy)
+    assert policy.whole.config._attn_implementation == "paretrain"

@@ -69,7 +69,11 @@ def test_the_tokenizer_the_template_and_the_stops_are_intact(model, tmp_path, st
     chat = plain.open_chat(source)
     folder = export(chat, Policy(chat.spec("fp32")), tmp_path)
     before, after = AutoTokenizer.from_pretrained(source), AutoTokenizer.from_pretrained(folder)
-    assert after.chat_template == before.chat_template
+    if before.chat_template:
+        turns = [{"role": "user", "content": PAIR.prompt}, {"role": "assistant", "content": "7"}]
+        assert after.apply_chat_template(turns, tokenize=False) == before.apply_chat_template(turns, tokenize=False)
+        asked = after.apply_chat_template(turns[:1], add_generation_prompt=True)["input_ids"]
+        assert [asked] == chat.prompts([PAIR.prompt])  # so it too leaves the choice of mode to the model
     assert after.special_tokens_map == before.special_tokens_map
     assert after.encode(PAIR.prompt) == before.encode(PAIR.prompt)
     assert after.encode(chat.style.short, add_special_tokens=False) == chat.modes.short

@@ -11,6 +11,7 @@ from paretrain.envs.gsm8k import Gsm8k
 from paretrain.models.chat import Chat
 from paretrain.models.policy import Policy
 from paretrain.models.source import locate
+from tests import tiny
 from tests.models import plain
 
 PROBLEM = Problem("id", "What is 6 * 7?", "42")
@@ -116,3 +117,9 @@ def test_confidence_is_taken_at_the_last_token_of_the_answer(chat, mode, before,
     last = len(candidate(chat, mode, before, "42", stop=None).tokens) - 1
     response = candidate(chat, mode, before, "42", after)
     assert score(chat, response)[0].confidence == response.top_probs[last]
+
+
+def test_reasoning_in_short_mode_has_no_answer_since_it_would_escape_the_penalty(tmp_path):
+    chat = Chat(locate(str(tiny.create(tmp_path))))
+    tokens = chat.add_modes().short + chat.encode("1+2=3</think>3") + chat.stop_ids[:1]
+    assert chat.reader().read(Candidate(tokens, None, None, "short", False)).answer is None

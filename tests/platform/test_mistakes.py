@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from paretrain.platform.cli import main
+from tests import tiny
 
 GSM8K = ["mago-cpu", "model=scratch", "task.name=gsm8k"]
 
@@ -73,6 +74,12 @@ def test_train(refusal, arguments, cause):
 )
 def test_other_commands(refusal, arguments, cause):
     assert cause in refusal(*arguments)
+
+
+def test_a_truncated_weights_file_is_named(refusal, tmp_path):
+    weights = tiny.create(tmp_path / "model") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    assert "model.safetensors is damaged" in refusal("train", "demo", "model=model", "--out", "run")
 
 
 def test_data_without_worked_solutions_names_the_ways_to_warm_up(refusal, tmp_path):
