@@ -60,12 +60,16 @@ def locate(model: str, revision: str | None = None) -> Source:
     if folder.exists() or model.startswith((".", "/", "~")) or model.count("/") > 1:
         raise UserError(f"model: there is no folder {model}; name a model folder, a finished run or a hub id")
 
-    from huggingface_hub import hf_hub_download
+    from httpx import HTTPError
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
     from huggingface_hub.errors import HFValidationError
 
     try:
+        if not try_to_load_from_cache(model, "config.json", revision=revision):
+            # Without a connection this fails at once. The download would try again for half a minute.
+            get_hf_file_metadata(hf_hub_url(model, "config.json", revision=revision))
         return Source(model, Path(hf_hub_download(model, "config.json", revision=revision)).parent.name)
-    except (OSError, HFValidationError) as error:
+    except (OSError, HFValidationError, HTTPError) as error:
         raise UserError(
             f"model: {model} is not a folder, and the Hugging Face hub did not serve it ({type(error).__name__}); "
             "check the name and the connection, and log in if the model is gated"

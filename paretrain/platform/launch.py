@@ -23,6 +23,7 @@ from paretrain.platform.loop import Loop, Position
 from paretrain.platform.progress import Progress
 from paretrain.platform.run_folder import RunFolder
 from paretrain.platform.samples import write_samples
+from paretrain.platform.watch import check_budget
 
 PROBE_TOKENS = 64
 
@@ -68,6 +69,8 @@ def launch(
             export_gap = _export(job, run, learners, arms["think"][0], TOLERANCE[precision])
             arms = {"before": _untouched(job, pools, job.test, precision, progress), **arms}
             budget = frontier.state()["budget"]["tokens"]
+    results = summarise(arms)
+    check_budget(results["eval"]["hybrid"]["tokens"], budget, progress.notify)
     write_samples(run.eval_samples, arms)
     summary = {
         "format": 1,
@@ -75,7 +78,7 @@ def launch(
         "steps": recipe.steps,
         "warmup_steps": loop.at.warmup_end,
         "budget": budget,
-        **summarise(arms),
+        **results,
         "test_fingerprint": job.test_fingerprint(),
         "export_logprob_gap": export_gap,
         "notices": progress.notices,

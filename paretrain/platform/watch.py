@@ -1,4 +1,4 @@
-"""Judge each step's metrics: announce a mode that collapses, and stop a run that cannot be trusted."""
+"""Judge a run's metrics: announce a collapsed mode or a missed budget, and stop a run that cannot be trusted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,15 @@ RARE = 0.02
 
 PATIENCE = 10
 MAX_SKIPPED = 3
+BUDGET_TOLERANCE = 0.1
+
+
+def check_budget(tokens: float, budget: float | None, notify: Callable[[str], None]) -> None:
+    if budget is not None and abs(tokens / budget - 1) > BUDGET_TOLERANCE:
+        notify(
+            f"the budget of {budget:.1f} tokens was missed, at {tokens:.1f}; if it lies between the always-short and "
+            "always-think lengths, train for more steps or raise method.budget_rate"
+        )
 
 
 @dataclass

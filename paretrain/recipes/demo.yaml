@@ -15,6 +15,7 @@ method:
   name: mago
   mean_tokens: 9             # always thinking takes 17.6, never thinking 3
   think_penalty: 0.15
+  budget_rate: 0.04          # a tight budget needs a penalty near 1.5, and the run is short
   kl: 0
 rollout:
   prompts: 32
