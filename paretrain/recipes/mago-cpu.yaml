@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct with LoRA learns when to think about sums (two cores, no GPU)
+# SmolLM2-135M-Instruct with LoRA, on sums or on your own data (two cores, no GPU)
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 steps: 60
 task:
