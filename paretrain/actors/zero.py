@@ -1,6 +1,7 @@
 """DeepSpeed, behind the few operations that the learner needs, the same under every ZeRO stage."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +33,8 @@ class Zero:
         # With torch's optimizer and without the shared-memory extension, DeepSpeed compiles nothing.
         self._adam = torch.optim.AdamW(groups, fused=True)
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # Without this, ZeRO-3 on CPUs runs `numactl` at every reduction, and fails if PATH has a folder it cannot read.
+        os.environ.setdefault("LOCAL_SIZE", "1")
         bucket = min(sum(p.numel() for p in self.parameters.values()) + 1, 200_000_000)
         config = {
             "train_micro_batch_size_per_gpu": 1,
