@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 
 from paretrain.actors.process import settle
@@ -38,6 +39,7 @@ class Job:
             self.chat.spec(precision), lora_rank=learner.lora_rank, lora_alpha=learner.lora_alpha, seed=self.recipe.seed
         )
 
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
         """Of what a resumed run must find unchanged. The keys are for the message."""
         parts = {

@@ -39,7 +39,7 @@ def launch(
         run.begin(
             recipe,
             job.chat.source.revision,
-            job.fingerprints(),
+            job.fingerprints,
             trained_on,
             checkpoint.state["logs"] if checkpoint else {},
         )

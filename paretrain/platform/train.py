@@ -41,8 +41,7 @@ def train(recipe: str | Path, *overrides: str, out: str | Path) -> dict[str, Any
         settle()
         pairs = None if from_file is None else [pair for _, pair in from_file]
         job = prepare(settings, source or _scratch(run, settings.seed), task, splits, pairs, progress.notify)
-        inputs = job.fingerprints()
-        run.check_inputs(inputs)
+        run.check_inputs(job.fingerprints)
         if run.is_finished(settings, job.test_fingerprint()):
             progress.say(f"{run.path} is finished already")
             return dict(read_json(run.summary))
